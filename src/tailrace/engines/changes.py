@@ -48,7 +48,7 @@ class Write(NamedTuple):
     batch: Relation
     replacing: tuple[str, ...] = ()
     stamp: Mapping[str, str] = {}  # text columns with one value for all
-    bounded: bool = False  # the batch is known to fit in memory
+    small: bool = False  # the batch is known to be cheap to sort
 
 
 class Delete(NamedTuple):

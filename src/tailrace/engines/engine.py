@@ -140,6 +140,11 @@ class Engine(ABC):
     def keep_last(self, staged: Relation, key: Sequence[str]) -> None:
         """Leave one row for each key in a staged table."""
 
+    def narrow(self, staged: Relation, where: str) -> Relation:
+        """The rows of a staged table that meet a condition. The others may be gone afterwards."""
+        kept = f"{self.sql.reshaped(staged, staged.columns)} WHERE {where}"
+        return self.stage(self.scratch_table("narrowed"), kept)
+
     @abstractmethod
     def commit(self, changes: Sequence[Change]) -> None:
         """Apply all of the changes or none, wherever the process is killed."""

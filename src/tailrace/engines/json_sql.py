@@ -30,7 +30,7 @@ class JsonSql(ABC):
     """Methods named after a type turn text into it, or into NULL if it is not of that type."""
 
     block_rows: ClassVar[int] = 0  # if it unpacks this many stored rows to read any one of them
-    ranges_at_once: ClassVar[int] = 1  # if a UNION ALL is what spreads a few rows over its cores
+    in_any_order: ClassVar[Sequence[str]] = ()  # statements after which a session sorts nothing
 
     def __init__(self, sql: Sql) -> None:
         self.sql = sql
@@ -62,6 +62,13 @@ class JsonSql(ABC):
         """True where no row of `select` agrees. `keys` maps its columns to ours; none is NULL."""
         agree = " AND ".join(f"__seen.{theirs} = {ours}" for theirs, ours in keys.items())
         return f"NOT EXISTS (SELECT 1 FROM ({select}) AS __seen WHERE {agree})"
+
+    def spread(self, rows: str, carried: str, row_bytes: float) -> str:
+        """The `carried` columns and `__json`, laid out so that every core can work on them.
+
+        It may add rows whose `__json` is NULL, which have no lines.
+        """
+        return rows
 
     @abstractmethod
     def explode(self, rows: str, carried: str) -> str:

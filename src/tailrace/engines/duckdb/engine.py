@@ -182,6 +182,10 @@ class DuckDB(StandardEngine):
             last = f"SELECT max({position}) FROM {table} GROUP BY {names}"
             self.query(f"DELETE FROM {table} WHERE {position} NOT IN ({last})")
 
+    def narrow(self, staged: Relation, where: str) -> Relation:
+        self.query(f"DELETE FROM {self.sql.table(staged.table)} WHERE ({where}) IS NOT TRUE")
+        return staged
+
     @contextmanager
     def session(self, storage: Storage | None = None) -> Iterator[Self]:
         with self._translated(), self._database.session() as connection:

@@ -11,17 +11,34 @@ from tailrace.engines.tables import Column
 ELEMENTS = "TRY(from_json({}, '[\"VARCHAR\"]'))"
 # Half of an emoji, as text that was cut to a length has, would spoil its whole array.
 _MENDED = r"regexp_replace(__json, '(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..', '\1', 'g')"
-_LISTED = f"coalesce({ELEMENTS.format('__json')}, {ELEMENTS.format(_MENDED)}, [__json])"
+_LISTED = (
+    "CASE WHEN __json IS NOT NULL THEN "
+    f"coalesce({ELEMENTS.format('__json')}, {ELEMENTS.format(_MENDED)}, [__json]) END"
+)
 _OPENS = "(starts_with(__line, '{') OR regexp_matches(__line, '^\\s+\\{'))"
+
+_CHUNK_BYTES = 1_000_000  # of JSON, parsed at once
+_MOST_CHUNKS = 512  # made from one
 
 
 class DuckDBJson(JsonSql):
     block_rows = 2048
-    ranges_at_once = 6
+    in_any_order = ("SET SESSION preserve_insertion_order = false",)
 
     def text(self, column: Column) -> str:
         name = self.sql.name(column.name)
         return self.sql.as_text(name if column.type in ("JSON", "VARCHAR") else f"to_json({name})")
+
+    def spread(self, rows: str, carried: str, row_bytes: float) -> str:
+        """One thread parses a whole chunk of 2,048 rows at once, however large they are.
+
+        Padding leaves few of them in each chunk, and a materialized CTE deals its chunks out to
+        the threads as they come. A filter here would pack the rows together again.
+        """
+        chunks = int(min(1 + self.block_rows * row_bytes / _CHUNK_BYTES, _MOST_CHUNKS))
+        repeated = f"SELECT *, unnest(range({chunks})) AS __repeat FROM ({rows})"
+        padded = f"SELECT {carried}, CASE __repeat WHEN 0 THEN __json END AS __json"
+        return f"WITH __spread AS MATERIALIZED ({padded} FROM ({repeated})) FROM __spread"
 
     def explode(self, rows: str, carried: str) -> str:
         return self.numbered(f"SELECT {carried}, {_LISTED} AS __lines FROM ({rows})", carried)

@@ -44,4 +44,4 @@ class DuckDBSql(Sql):
         *deletes, (insert, values) = super().write(write)
         yield from deletes
         # A sort fills every row group. Ragged ones would be compressed again by a checkpoint.
-        yield insert + " ORDER BY rowid" * write.bounded, values
+        yield insert + " ORDER BY rowid" * write.small, values

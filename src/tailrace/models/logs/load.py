@@ -26,6 +26,7 @@ from tailrace.models.values import digest
 T = TypeVar("T")
 
 _BATCHES_PER_CONNECTION = 5
+_FEW_LINES = 1_000_000
 
 
 class LogLoad(ABC):
@@ -105,7 +106,8 @@ class LogLoad(ABC):
                 raise needs_full(self._job.model, f"a patch cannot change the type of {own.name}")
         return [AddColumn(self._table, c) for c in shape.columns if not existing.column(c.name)]
 
-    def _store(self, session: Engine, parsed: Parsed, also: Sequence[Change] = ()) -> None:
+    def _store(self, session: Engine, parsed: Parsed, also: Sequence[Change] = ()) -> int:
+        """Gives the number of lines, rejects included."""
         job, lines, sql = self._job, self._lines, session.sql
         staged = session.stage(session.scratch_table("lines"), lines.staged(parsed))
         flags = [
@@ -122,10 +124,9 @@ class LogLoad(ABC):
         if rejected:
             bad = session.stage(session.scratch_table("rejects"), self._rejected_in(staged))
             changes.append(Write(session.describe(self._rejects) or bad, bad))
-            kept = f"{sql.reshaped(good, good.columns)} WHERE {IS_LINE}"
-            good = session.stage(session.scratch_table("good"), kept)
+            good = session.narrow(good, IS_LINE)
         if rows:
-            write = Write(session.describe(self._table) or good, good, bounded=True)
+            write = Write(session.describe(self._table) or good, good, small=rows < _FEW_LINES)
             asserts = tests_of_kind(job, "assert")
             run_tests(job, session, self._plan.moment, asserts, f"({sql.incoming(write)})")
             changes.append(write)
@@ -135,6 +136,7 @@ class LogLoad(ABC):
         self._tally.wrote(rows)
         self._rejected += rejected
         self._mistyped.update(dict(zip(lines.field_names, mistyped, strict=True)))
+        return int(rows + rejected)
 
     def _lines_in(self, staged: Relation) -> Relation:
         return staged._replace(columns=staged.columns[: len(self._lines.names)])

@@ -6,11 +6,10 @@ So a row that ties with the highest cursor, or commits late, is told from those 
 
 from __future__ import annotations
 
-import copy
 import re
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from tailrace.engines import Column, Engine, Table
 from tailrace.engines.json_sql import Parsed
@@ -62,10 +61,10 @@ class RawTable(Lines):
 
     def unseen(self, table: Table) -> Parsed:
         recent = f"{self._cursor} >= (SELECT {self._floor()} FROM {self.sql.table(table)})"
-        return self.lines([recent], [table])
+        return self.lines(recent, [table])
 
     def everything(self) -> Parsed:
-        return self.lines([f"{self._cursor} IS NOT NULL"], [])
+        return self.lines(f"{self._cursor} IS NOT NULL", [])
 
     def still_held(self, table: Table) -> str:
         rows = self._rows(f"{self._cursor} IS NOT NULL")
@@ -94,8 +93,17 @@ class RawTable(Lines):
         return int(session.query(f"SELECT count(*) FROM {self._table} WHERE {where}").rows[0][0])
 
     def has_unseen(self, session: Engine, where: str, seen: Sequence[Table]) -> bool:
-        select = f"SELECT 1 FROM ({self._unseen_rows([where], seen)}) AS __unseen LIMIT 1"
+        """Whether `lines` has any row to parse. Counting twins is cheaper than numbering them."""
+        held = f"SELECT __cursor, __hash, 0 AS __copy FROM ({self._hashed(where)}) AS __held"
+        both = " UNION ALL ".join([held, *(self._origins(table, where) for table in seen)])
+        select = (
+            f"SELECT 1 FROM ({both}) AS __both GROUP BY __cursor, __hash "
+            "HAVING count(CASE WHEN __copy = 0 THEN 1 END) > max(__copy) LIMIT 1"
+        )
         return bool(session.query(select).rows)
+
+    def has_ties(self, session: Engine, where: str) -> bool:
+        return bool(session.query(self._ties(where)).rows[0][0])
 
     def row_bytes(self, session: Engine, where: str) -> float:
         """From a sample, since measuring a row means reading it."""
@@ -112,36 +120,46 @@ class RawTable(Lines):
             f"SELECT {self.sql.as_text('max(value)')} FROM ({tiles}) AS __parts "
             f"WHERE part < {parts} GROUP BY part ORDER BY part"
         )
-        return self._between(where, [text for (text,) in found.rows])
+        ends = [self._literal(text) for text in dict.fromkeys(text for (text,) in found.rows)]
+        starts = [where, *(f"{where} AND {self._cursor} > {end}" for end in ends)]
+        closed = zip(starts, ends, strict=False)
+        return [*(f"{start} AND {self._cursor} <= {end}" for start, end in closed), starts[-1]]
 
-    def first(self, session: Engine, where: str, rows: int) -> list[str]:
-        """`cut`, into about that many rows and the rest, if there are more."""
+    def first(self, session: Engine, where: str, rows: int) -> tuple[str, str | None]:
+        """Conditions for about that many of the lowest rows, and for all above, if any may be."""
         cursor = self._cursor
         lowest = f"SELECT {cursor} FROM {self._table} WHERE {where} ORDER BY 1 LIMIT {rows}"
         select = f"SELECT {self.sql.as_text(f'max({cursor})')}, count(*) FROM ({lowest}) AS __first"
-        bound, count = session.query(select).rows[0]
-        return self._between(where, [bound] if count == rows else [])
+        highest, count = session.query(select).rows[0]
+        if count < rows:
+            return where, None
+        end = self._literal(highest)
+        return f"{where} AND {cursor} <= {end}", f"{cursor} > {end}"
 
-    def copied(self, session: Engine, where: str) -> Self:
-        """These rows alone, from a scratch table."""
-        columns = f"{self._cursor}, {self.sql.name(self.json_column.name)}"
-        select = f"SELECT {columns} FROM {self._table} WHERE {where}"
-        other = copy.copy(self)
-        other._table = self.sql.table(session.stage(session.scratch_table("raw"), select).table)
-        return other
+    def lines(self, where: str, seen: Sequence[Table], row_bytes: float = 0) -> Parsed:
+        """With `row_bytes`, they are spread over the cores."""
+        absent = self.absent_from(seen, where)
+        rows = f"SELECT * FROM ({self._rows(where)}) AS __raw WHERE {absent}"
+        return self._parsed(self.json.spread(rows, _ORIGIN, row_bytes) if row_bytes else rows)
 
-    def lines(self, ranges: Sequence[str], seen: Sequence[Table]) -> Parsed:
-        rows = self._unseen_rows(ranges, seen)
+    def untied_lines(self, where: str, seen: Sequence[Table], row_bytes: float) -> Parsed:
+        """`lines`, if no two rows have the same cursor, and otherwise none.
+
+        Such rows have no twins to be numbered among, so they need not all be held at once.
+        """
+        rows = self._picked(f"{where} AND ({self._ties(where)}) = 0")
+        digest = f"coalesce({self.json.digest('__json')}, '')"
+        origin = f"{digest} AS __hash, CAST(1 AS BIGINT) AS __copy"
+        known = f"SELECT *, {origin} FROM ({self.json.spread(rows, '__cursor', row_bytes)}) AS __r"
+        parsed = " UNION ".join(self._origins(table, where) for table in seen)
+        # A filter would undo the spreading, and NOT EXISTS here would hold all of the rows.
+        unseen = f"CASE WHEN ({_ORIGIN}) NOT IN ({parsed}) THEN __json END AS __json"
+        return self._parsed(f"SELECT {_ORIGIN}, {unseen} FROM ({known}) AS __raw")
+
+    def _parsed(self, rows: str) -> Parsed:
         if any(field.type == "json" for field in self._fields):  # which is cut from the line
             return self.json.parse(self.json.explode(rows, _ORIGIN), self._paths)
         return self.json.unpack(rows, _ORIGIN, self._paths)
-
-    def _between(self, where: str, bounds: Sequence[str]) -> list[str]:
-        """The last range is open upwards."""
-        ends = [self._literal(text) for text in dict.fromkeys(bounds)]
-        starts = [where, *(f"{self._cursor} > {end}" for end in ends)]
-        closed = zip(starts, ends, strict=False)
-        return [*(f"{start} AND {self._cursor} <= {end}" for start, end in closed), starts[-1]]
 
     def _floor(self) -> str:
         """Over the table: the lowest cursor that a row yet to be parsed can have."""
@@ -157,16 +175,21 @@ class RawTable(Lines):
             return f"CAST({self.sql.dialect.literal(text)} AS {self._column.type})"
         return self.sql.dialect.literal(Decimal(text))
 
-    def _rows(self, where: str) -> str:
-        picked = f"{self._cursor} AS __cursor, {self._json} AS __json"
-        rows = f"SELECT {picked} FROM {self._table} WHERE {where}"
-        digest = self.json.digest("__json")
-        hashed = f"SELECT *, {digest} AS __hash FROM ({rows}) AS __rows WHERE __json IS NOT NULL"
-        copy = "row_number() OVER (PARTITION BY __cursor, __hash ORDER BY __hash)"
-        return f"SELECT *, {copy} AS __copy FROM ({hashed}) AS __hashed"
+    def _origins(self, table: Table, where: str) -> str:
+        columns = ", ".join(map(self.sql.name, self.origin))
+        return f"SELECT {columns} FROM {self.sql.table(table)} WHERE {where}"
 
-    def _unseen_rows(self, ranges: Sequence[str], seen: Sequence[Table]) -> str:
-        rows = " UNION ALL ".join(map(self._rows, ranges))
-        return (
-            f"SELECT * FROM ({rows}) AS __raw WHERE {self.absent_from(seen, ' OR '.join(ranges))}"
-        )
+    def _ties(self, where: str) -> str:
+        return f"SELECT count(*) - count(DISTINCT {self._cursor}) FROM {self._table} WHERE {where}"
+
+    def _picked(self, where: str) -> str:
+        picked = f"{self._cursor} AS __cursor, {self._json} AS __json"
+        return f"SELECT {picked} FROM {self._table} WHERE {where}"
+
+    def _hashed(self, where: str) -> str:
+        digest, rows = self.json.digest("__json"), self._picked(where)
+        return f"SELECT *, {digest} AS __hash FROM ({rows}) AS __rows WHERE __json IS NOT NULL"
+
+    def _rows(self, where: str) -> str:
+        copy = "row_number() OVER (PARTITION BY __cursor, __hash ORDER BY __hash)"
+        return f"SELECT *, {copy} AS __copy FROM ({self._hashed(where)}) AS __hashed"

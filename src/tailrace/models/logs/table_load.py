@@ -6,10 +6,8 @@ The ranges are committed from the lowest on, so a kill leaves nothing behind the
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 
-from tailrace.engines import Engine
-from tailrace.engines.json_sql import Parsed
+from tailrace.engines import Engine, Table
 from tailrace.models import ledger
 from tailrace.models.logs.load import LogLoad
 from tailrace.models.logs.raw_table import Look, RawTable
@@ -17,6 +15,7 @@ from tailrace.models.plan import needs_full
 
 BATCH_BYTES = 120_000_000  # of JSON in one commit
 BATCH_ROWS = 200_000
+_MANY_LINES = 200_000
 
 
 class TableLoad(LogLoad):
@@ -34,45 +33,60 @@ class TableLoad(LogLoad):
             total = raw.count(session, f"{look.recent} AND {look.above}")
             if not (total or self._has_late_rows(session, look)):
                 return
-            batches = [] if raw.json.block_rows else list(self._batches(session, raw, look.recent))
+            ranges = [] if raw.json.block_rows else self._ranges(session, look.recent)
         if raw.json.block_rows:
             self._load_blocks(look.recent, raw.json.block_rows, total)
-        for batch in self._one_by_one(batches):
+        for where in self._one_by_one(ranges):
             with self._session() as session:
-                self._store(session, batch)
+                self._store(session, raw.lines(where, self._seen))
+
+    @property
+    def _seen(self) -> list[Table]:
+        return [self._table, self._rejects]
+
+    def _ranges(self, session: Engine, where: str) -> list[str]:
+        raw = self._lines
+        count = raw.count(session, where)
+        size = count * raw.row_bytes(session, where) if count > 1 else 0
+        return raw.cut(session, where, math.ceil(max(size / BATCH_BYTES, count / BATCH_ROWS)))
 
     def _load_blocks(self, where: str, block_rows: int, total: int) -> None:
-        """For an engine that reads a whole block of rows to get at one: copy many at a time.
+        """For an engine that reads a whole block of rows to get at one: a block or more at a time.
 
-        The block is in memory beside the copy, so large rows are copied half a block at a time.
+        Measuring rows means reading them again, so they count as large until lines turn out few.
         """
-        rows = fewest = math.ceil(block_rows / 2)
-        rest, done = [where], 0
+        raw, done = self._lines, 0
+        rest: str | None = where
+        rows, row_bytes = block_rows, math.inf
         while rest:
             self._job.progress.advance(self._job.model.name, min(done, total), total)
             with self._session() as session:
-                window, *rest = self._lines.first(session, rest[0], rows)
-                block = self._lines.copied(session, window)
-                for batch in self._batches(session, block, window):
-                    self._store(session, batch)
-                if rest:
-                    done += rows
-                    fitting = int(BATCH_BYTES / (block.row_bytes(session, window) or 1))
-                    rows = max(fewest, min(fitting, BATCH_ROWS))
+                where, rest = raw.first(session, rest, rows)
+                lines = self._load_range(session, where, row_bytes)
+                done += rows
+                if rest and (rows > block_rows or lines < _MANY_LINES):
+                    row_bytes = raw.row_bytes(session, where) or 1
+                    rows = max(block_rows, min(int(BATCH_BYTES / row_bytes), BATCH_ROWS))
             if rest:
                 self._job.engines.release()  # DuckDB would keep every raw page that it has read
 
-    def _batches(self, session: Engine, raw: RawTable, where: str) -> Iterator[Parsed]:
-        count, lanes = raw.count(session, where), raw.json.ranges_at_once
-        size = count * raw.row_bytes(session, where) if count > 1 else 0
-        batches = max(size / BATCH_BYTES, count / BATCH_ROWS)
-        ranges = raw.cut(session, where, math.ceil(lanes * batches))
-        for start in range(0, len(ranges), lanes):
-            yield raw.lines(ranges[start : start + lanes], [self._table, self._rejects])
+    def _load_range(self, session: Engine, where: str, row_bytes: float) -> int:
+        raw, seen = self._lines, self._seen
+        for statement in raw.json.in_any_order:
+            session.query(statement)
+        # With no lines from this, a tie may have arrived since the question.
+        if not raw.has_ties(session, where) and (
+            lines := self._store(session, raw.untied_lines(where, seen, row_bytes))
+        ):
+            return lines
+        # Numbering twins holds their rows in memory beside the block, so take half of a large one.
+        count = raw.count(session, where)
+        is_large = count > raw.json.block_rows / 2 and count * row_bytes > 2 * BATCH_BYTES
+        parts = raw.cut(session, where, 2 if is_large else 1)
+        return sum(self._store(session, raw.lines(part, seen, row_bytes)) for part in parts)
 
     def _has_late_rows(self, session: Engine, look: Look) -> bool:
-        where = f"{look.recent} AND {look.reached}"
-        return self._lines.has_unseen(session, where, [self._table, self._rejects])
+        return self._lines.has_unseen(session, f"{look.recent} AND {look.reached}", self._seen)
 
     def _note_type(self, session: Engine, look: Look) -> None:
         """A row is known by its text, which another type may spell another way."""
