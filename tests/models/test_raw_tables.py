@@ -69,3 +69,33 @@ def test_a_rebuild_does_not_drop_rejects_by_surprise(site):
     site.query("DELETE FROM raw")
     define(site, {"id": "varchar"})
     assert "1 log line(s) that the source no longer has" in site.fail("logs")
+
+
+def test_twins_that_arrive_after_the_look_for_ties_are_numbered(site, monkeypatch):
+    monkeypatch.setattr("tailrace.models.logs.raw_table.RawTable.has_ties", lambda *_: False)
+    define(site)
+    add(site, """'[{"id": 1}]'""")
+    add(site, """'[{"id": 1}]'""")
+    site.succeed()
+    assert site.rows("logs_all", "id,_raw_copy") == [(1, 1), (1, 2)]
+    assert site.column("logs_not_yet_unpacked", "id") == []
+
+
+@pytest.mark.parametrize("rows_per_cursor", [1, 3])
+@pytest.mark.parametrize("second_field", ["varchar", "json"])
+def test_several_blocks_in_any_order_give_each_line_once(site, rows_per_cursor, second_field):
+    """A tenth of the rows have no JSON, a tenth no lines, and a tenth a reject too."""
+    define(site, {"id": "bigint", "more": second_field}, lookback=10_000)
+    site.query("CREATE TABLE raw (data JSON, ingested_at BIGINT)")
+    for first in (0, 1):  # the odd rows come late
+        site.query(f"""
+            INSERT INTO raw SELECT
+                CASE n // 2 % 10 WHEN 0 THEN NULL WHEN 1 THEN '[]'
+                    ELSE format('[{{{{"id": {{}}}}}}{{}}]', n, if(n // 2 % 10 = 2, ', 7', '')) END,
+                n // {rows_per_cursor}
+            FROM range({first}, 6000, 2) AS numbers(n) ORDER BY hash(n)
+        """)
+        site.succeed()
+    expected = [n for n in range(6000) if n // 2 % 10 > 1]
+    assert site.column("logs_incremental", "id") == site.column("logs_all", "id") == expected
+    assert site.column("logs_rejects", "text") == ["7"] * 600

@@ -54,7 +54,7 @@ class Lines(ABC):
         # Typed first and judged after, so that no conversion is made twice.
         given = [
             f"({self._text(field, parsed.texts)} IS NOT NULL) AS __given{n}"
-            for n, field in enumerate(self._fields)
+            for n, field in enumerate(self.checked)
         ]
         inner = [
             *self._columns(values),
@@ -65,7 +65,7 @@ class Lines(ABC):
         ]
         mistyped = [
             f"(__given{n} AND {sql.name(field.name)} IS NULL) AS {MISTYPED}{n}"
-            for n, field in enumerate(self._fields)
+            for n, field in enumerate(self.checked)
         ]
         outer = [*map(sql.name, self.names), *mistyped, IS_LINE, TEXT, ORIGIN]
         typed = f"SELECT {', '.join(inner)} FROM ({parsed.select}) AS __parsed"
@@ -76,8 +76,9 @@ class Lines(ABC):
         return [*(field.name for field in self._fields), *self.origin]
 
     @property
-    def field_names(self) -> list[str]:
-        return [field.name for field in self._fields]
+    def checked(self) -> list[LogField]:
+        """The fields that a value can be of the wrong type for."""
+        return [field for field in self._fields if field.type not in ("varchar", "flag")]
 
     def absent_from(self, tables: Sequence[Table], where: str) -> str:
         """True of a line, or a raw row, whose origin is in none of the tables."""

@@ -110,11 +110,8 @@ class LogLoad(ABC):
         """Gives the number of lines, rejects included."""
         job, lines, sql = self._job, self._lines, session.sql
         staged = session.stage(session.scratch_table("lines"), lines.staged(parsed))
-        flags = [
-            IS_LINE,
-            f"NOT {IS_LINE}",
-            *(f"{MISTYPED}{n}" for n in range(len(lines.field_names))),
-        ]
+        checked = [field.name for field in lines.checked]
+        flags = [IS_LINE, f"NOT {IS_LINE}", *(f"{MISTYPED}{n}" for n in range(len(checked)))]
         sums = ", ".join(f"count(CASE WHEN {flag} THEN 1 END)" for flag in flags)
         rows, rejected, *mistyped = session.query(
             f"SELECT {sums} FROM {sql.table(staged.table)}"
@@ -135,7 +132,7 @@ class LogLoad(ABC):
         session.commit([*changes, *also])
         self._tally.wrote(rows)
         self._rejected += rejected
-        self._mistyped.update(dict(zip(lines.field_names, mistyped, strict=True)))
+        self._mistyped.update(dict(zip(checked, mistyped, strict=True)))
         return int(rows + rejected)
 
     def _lines_in(self, staged: Relation) -> Relation:

@@ -111,7 +111,10 @@ class RawTable(Lines):
         return float(session.query(f"SELECT avg(size) FROM ({sample}) AS __s").rows[0][0] or 0)
 
     def cut(self, session: Engine, where: str, parts: int) -> list[str]:
-        """Conditions for ranges of the cursor, from the lowest on, with about as many rows each."""
+        """Conditions for ranges of the cursor, from the lowest on, with about as many rows each.
+
+        The last is open upwards.
+        """
         if parts < 2:
             return [where]
         part = f"ntile({parts}) OVER (ORDER BY {self._cursor})"
@@ -121,7 +124,7 @@ class RawTable(Lines):
             f"WHERE part < {parts} GROUP BY part ORDER BY part"
         )
         ends = [self._literal(text) for text in dict.fromkeys(text for (text,) in found.rows)]
-        starts = [where, *(f"{where} AND {self._cursor} > {end}" for end in ends)]
+        starts = [where, *(f"{self._cursor} > {end}" for end in ends)]
         closed = zip(starts, ends, strict=False)
         return [*(f"{start} AND {self._cursor} <= {end}" for start, end in closed), starts[-1]]
 
@@ -136,14 +139,17 @@ class RawTable(Lines):
         end = self._literal(highest)
         return f"{where} AND {cursor} <= {end}", f"{cursor} > {end}"
 
-    def lines(self, where: str, seen: Sequence[Table], row_bytes: float = 0) -> Parsed:
-        """With `row_bytes`, they are spread over the cores."""
+    def lines(self, where: str, seen: Sequence[Table]) -> Parsed:
         absent = self.absent_from(seen, where)
-        rows = f"SELECT * FROM ({self._rows(where)}) AS __raw WHERE {absent}"
-        return self._parsed(self.json.spread(rows, _ORIGIN, row_bytes) if row_bytes else rows)
+        return self._parsed(f"SELECT * FROM ({self._rows(where)}) AS __raw WHERE {absent}")
+
+    def spread_lines(self, where: str, seen: Sequence[Table], row_bytes: float) -> Parsed:
+        """`lines`, parsed on every core."""
+        spread = self.json.spread(self._rows(where), _ORIGIN, row_bytes)
+        return self._unless_seen(spread, where, seen)
 
     def untied_lines(self, where: str, seen: Sequence[Table], row_bytes: float) -> Parsed:
-        """`lines`, if no two rows have the same cursor, and otherwise none.
+        """`spread_lines` if no two rows have the same cursor, and otherwise none.
 
         Such rows have no twins to be numbered among, so they need not all be held at once.
         """
@@ -151,10 +157,13 @@ class RawTable(Lines):
         digest = f"coalesce({self.json.digest('__json')}, '')"
         origin = f"{digest} AS __hash, CAST(1 AS BIGINT) AS __copy"
         known = f"SELECT *, {origin} FROM ({self.json.spread(rows, '__cursor', row_bytes)}) AS __r"
+        return self._unless_seen(known, where, seen)
+
+    def _unless_seen(self, spread: str, where: str, seen: Sequence[Table]) -> Parsed:
+        """A filter would undo the spreading, and for NOT EXISTS the engine would hold every row."""
         parsed = " UNION ".join(self._origins(table, where) for table in seen)
-        # A filter would undo the spreading, and NOT EXISTS here would hold all of the rows.
         unseen = f"CASE WHEN ({_ORIGIN}) NOT IN ({parsed}) THEN __json END AS __json"
-        return self._parsed(f"SELECT {_ORIGIN}, {unseen} FROM ({known}) AS __raw")
+        return self._parsed(f"SELECT {_ORIGIN}, {unseen} FROM ({spread}) AS __raw")
 
     def _parsed(self, rows: str) -> Parsed:
         if any(field.type == "json" for field in self._fields):  # which is cut from the line

@@ -6,6 +6,7 @@ The ranges are committed from the lowest on, so a kill leaves nothing behind the
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from tailrace.engines import Engine, Table
 from tailrace.models import ledger
@@ -15,7 +16,13 @@ from tailrace.models.plan import needs_full
 
 BATCH_BYTES = 120_000_000  # of JSON in one commit
 BATCH_ROWS = 200_000
-_MANY_LINES = 200_000
+_MANY_LINES = 200_000  # enough for a commit of their own
+
+
+class _Taken(NamedTuple):
+    rows: int  # roughly
+    lines: int
+    rest: str | None  # a condition for the rows above them
 
 
 class TableLoad(LogLoad):
@@ -55,35 +62,32 @@ class TableLoad(LogLoad):
 
         Measuring rows means reading them again, so they count as large until lines turn out few.
         """
-        raw, done = self._lines, 0
         rest: str | None = where
-        rows, row_bytes = block_rows, math.inf
+        done, row_bytes = 0, math.inf
         while rest:
             self._job.progress.advance(self._job.model.name, min(done, total), total)
+            rows = max(block_rows, min(int(BATCH_BYTES / row_bytes), BATCH_ROWS))
             with self._session() as session:
-                where, rest = raw.first(session, rest, rows)
-                lines = self._load_range(session, where, row_bytes)
-                done += rows
-                if rest and (rows > block_rows or lines < _MANY_LINES):
-                    row_bytes = raw.row_bytes(session, where) or 1
-                    rows = max(block_rows, min(int(BATCH_BYTES / row_bytes), BATCH_ROWS))
+                taken = self._load_first(session, rest, rows, row_bytes)
+                done, rest = done + taken.rows, taken.rest
+                if rest and (rows > block_rows or taken.lines < _MANY_LINES):
+                    row_bytes = self._lines.row_bytes(session, rest) or 1
             if rest:
                 self._job.engines.release()  # DuckDB would keep every raw page that it has read
 
-    def _load_range(self, session: Engine, where: str, row_bytes: float) -> int:
+    def _load_first(self, session: Engine, where: str, rows: int, row_bytes: float) -> _Taken:
         raw, seen = self._lines, self._seen
         for statement in raw.json.in_any_order:
             session.query(statement)
-        # With no lines from this, a tie may have arrived since the question.
-        if not raw.has_ties(session, where) and (
-            lines := self._store(session, raw.untied_lines(where, seen, row_bytes))
-        ):
-            return lines
-        # Numbering twins holds their rows in memory beside the block, so take half of a large one.
-        count = raw.count(session, where)
-        is_large = count > raw.json.block_rows / 2 and count * row_bytes > 2 * BATCH_BYTES
-        parts = raw.cut(session, where, 2 if is_large else 1)
-        return sum(self._store(session, raw.lines(part, seen, row_bytes)) for part in parts)
+        first, rest = raw.first(session, where, rows)
+        if not raw.has_ties(session, first):
+            lines = self._store(session, raw.untied_lines(first, seen, row_bytes))
+            if lines:  # with none, a tie may have arrived since the question
+                return _Taken(rows, lines, rest)
+        if rows * row_bytes > 2 * BATCH_BYTES:  # they will be in memory beside their block
+            rows = math.ceil(rows / 2)
+            first, rest = raw.first(session, where, rows)
+        return _Taken(rows, self._store(session, raw.spread_lines(first, seen, row_bytes)), rest)
 
     def _has_late_rows(self, session: Engine, look: Look) -> bool:
         return self._lines.has_unseen(session, f"{look.recent} AND {look.reached}", self._seen)
