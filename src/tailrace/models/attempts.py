@@ -1,16 +1,15 @@
-"""Running executions: several at once, again after a passing fault, and within the timeout."""
+"""Running executions: several at once, and again after a passing fault."""
 
 from __future__ import annotations
 
 import re
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Protocol, TypeVar
 
-from tailrace.engines import Engine, PassingError, SqlError, StoppedError
+from tailrace.engines import Engine, PassingError, SqlError
 from tailrace.errors import WorkError
 from tailrace.models.batches import Batch
 from tailrace.models.job import Job
@@ -19,8 +18,6 @@ from tailrace.project.definitions import Retry
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 Item_contra = TypeVar("Item_contra", contravariant=True)
-
-_INTERRUPT_EVERY_S = 0.05  # one that falls between two statements is lost
 
 
 class Work(Protocol[Item_contra]):
@@ -31,36 +28,6 @@ class Work(Protocol[Item_contra]):
         """Runs alone, in the items' order."""
 
     def fail(self, item: Item_contra, error: WorkError, elapsed_s: float) -> None: ...
-
-
-@contextmanager
-def time_limit(job: Job) -> Iterator[None]:
-    """Stop the model's statements once its timeout has passed, or `job.stopping` is set."""
-    over = threading.Event()
-
-    def watch() -> None:
-        job.stopping.wait(min(job.model.timeout_s, threading.TIMEOUT_MAX))
-        job.stopping.set()
-        while not over.is_set():
-            job.engines.interrupt()
-            over.wait(_INTERRUPT_EVERY_S)
-
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
-        yield
-    except StoppedError:
-        if not job.stopping.is_set():  # by somebody at the server, say
-            raise WorkError("its statement was cancelled", job.model.place) from None
-        raise WorkError(
-            f"timed out after {job.model.timeout_s:g}s",
-            job.model.place,
-            "What was committed stays. Refresh again to go on, or raise the model's timeout.",
-        ) from None
-    finally:
-        over.set()
-        job.stopping.set()
-        watcher.join()
 
 
 def work_through(job: Job, work: Work[Item], items: Sequence[Item]) -> None:

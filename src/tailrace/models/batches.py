@@ -35,7 +35,7 @@ def read_batch(job: Job, session: Engine, moment: Moment, into: Table) -> Batch:
     run_hook(job, session, model.pre_exec, moment)
     if (staged := stage_input(job, session, moment, into)) is None:
         return Batch(None, 0)
-    rows = session.count(into)
+    rows = session.count(into) if staged.staged_rows is None else staged.staged_rows
     if model.output.unique_key and rows:
         session.keep_last(staged, key_columns(model, staged))
         rows = session.count(into)

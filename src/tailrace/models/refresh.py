@@ -11,7 +11,7 @@ from tailrace.engines import UnavailableError
 from tailrace.errors import ProjectError, WorkError
 from tailrace.history import Status
 from tailrace.models import ledger
-from tailrace.models.attempts import time_limit, with_retries
+from tailrace.models.attempts import with_retries
 from tailrace.models.checks import read_volume, run_tests, tests_of_kind, unless_empty
 from tailrace.models.differences import Changes
 from tailrace.models.graph import Vertex, model_graph
@@ -24,6 +24,7 @@ from tailrace.models.request import Request
 from tailrace.models.results import ModelResult, summarise
 from tailrace.models.survey import Plan, look_up, survey, wanted_build
 from tailrace.models.tally import Tally
+from tailrace.models.timekeeper import Timekeeper
 from tailrace.models.values import decode
 from tailrace.models.whole import load_whole
 from tailrace.project import Unpack
@@ -51,12 +52,13 @@ class Refresh:
 
     def run(self, starting: Callable[[Vertex], None]) -> Iterator[ModelResult]:
         """`starting` is told of each model that has more to do than look."""
-        for vertex in self._chosen():
-            result = self._skipped(vertex) or self._refresh(vertex, starting)
-            if result.status in (Status.ERROR, Status.FAILED):
-                self._failed[result.model] = result.model
-            yield result
-            self._workspace.engines.take_turns()
+        with Timekeeper() as keeper:
+            for vertex in self._chosen():
+                result = self._skipped(vertex) or self._refresh(vertex, starting, keeper)
+                if result.status in (Status.ERROR, Status.FAILED):
+                    self._failed[result.model] = result.model
+                yield result
+                self._workspace.engines.take_turns()
         self._warn_of_dependents()
 
     def plan(self) -> Iterator[PlannedWork]:
@@ -126,11 +128,13 @@ class Refresh:
                 return ModelResult(model=name, status=Status.SKIPPED, message=f"{culprit} failed")
         return None
 
-    def _refresh(self, vertex: Vertex, starting: Callable[[Vertex], None]) -> ModelResult:
+    def _refresh(
+        self, vertex: Vertex, starting: Callable[[Vertex], None], keeper: Timekeeper
+    ) -> ModelResult:
         job, tally, plan = Job(self._workspace, vertex.model), Tally(), None
         started = time.monotonic()
         try:
-            with job.output.lock(f"model {job.target}"), time_limit(job):
+            with job.output.lock(f"model {job.target}"), keeper.limit(job):
                 plan = with_retries(job, lambda: self._plan(job, vertex))
                 if plan.changes.pieces or plan.action in (Action.BUILD, Action.REBUILD):
                     starting(vertex)

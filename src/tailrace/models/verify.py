@@ -10,7 +10,7 @@ from tailrace.engines import Column, Engine, Field, Relation, Table
 from tailrace.engines.changes import Drop
 from tailrace.errors import ProjectError, WorkError
 from tailrace.models import ledger
-from tailrace.models.attempts import time_limit, work_through
+from tailrace.models.attempts import work_through
 from tailrace.models.batches import PARTITION_COLUMN, Batch, land, read_batch
 from tailrace.models.hooks import run_hook
 from tailrace.models.job import Job, Moment
@@ -18,6 +18,7 @@ from tailrace.models.ledger import Partition
 from tailrace.models.listing import list_partitions
 from tailrace.models.logs.relations import open_lines
 from tailrace.models.survey import look_up
+from tailrace.models.timekeeper import Timekeeper
 from tailrace.project import Unpack
 
 _EXAMPLES = 5
@@ -52,11 +53,11 @@ def verify(job: Job, ignore: Sequence[str] = ()) -> Verification:
         if unknown := [name for name in ignore if not stored.table.column(name)]:
             raise ProjectError(f"{model.name} has no column {', '.join(unknown)}")
         if isinstance(model.input, Unpack):
-            with time_limit(job), job.session() as session:
+            with Timekeeper() as keeper, keeper.limit(job), job.session() as session:
                 return _verify_lines(job, session, ignore)
         known = ledger.partitions(output, stored.live)
         try:
-            with time_limit(job):
+            with Timekeeper() as keeper, keeper.limit(job):
                 listed = scratch.fill()
                 vanished = [key for key, p in known.items() if p.rows and key not in listed]
                 with job.session() as session:

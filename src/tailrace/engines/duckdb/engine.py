@@ -154,19 +154,18 @@ class DuckDB(StandardEngine):
         options: Mapping[str, Any] | None = None,
     ) -> Relation:
         create = f"CREATE OR REPLACE {'TEMP ' * table.scratch}TABLE {self.sql.table(table)} AS"
-        if isinstance(source, str):
-            self.query(f"{create} SELECT * FROM ({source})")
-        else:
+        if not isinstance(source, str):
             with self._translated():
                 self._connection.register("__incoming", source)
-            self.query(f"{create} SELECT * FROM __incoming")
+            source = "FROM __incoming"
+        made = self.query(f"{create} SELECT * FROM ({source})")
         if not table.scratch:
             self.query(self.sql.mark(table))
         found = self._columns(table)
         columns = tuple(Column(c.name, c.type.replace(_UNTYPED, "INTEGER")) for c in found)
         for column in set(columns) - set(found):
             self._retype(table, column)
-        return Relation(table, columns)
+        return Relation(table, columns, staged_rows=made.rows[0][0])
 
     def shape(self, select: str) -> Relation:
         return Relation(self.scratch_table("shape"), self._columns_of(select))
