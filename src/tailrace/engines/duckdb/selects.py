@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -106,9 +107,20 @@ def _filled(text: str, strings: Sequence[str]) -> str:
 
 
 def listed(texts: Iterable[str]) -> str:
-    return f"[{', '.join(map(_DUCKDB.literal, texts))}]"
+    """From one literal, which is parsed far sooner than a thousand."""
+    texts = list(texts)
+    between = _absent_from(texts)
+    return f"string_split({_DUCKDB.literal(between.join(texts))}, {_DUCKDB.literal(between)})"
 
 
 def _each(texts: Sequence[str]) -> str:
-    """The text that goes with each row's file."""
-    return f"({listed(texts)})[CAST(file_index AS BIGINT) + 1]"
+    """The text that goes with each row's file. A list would be built anew for every file."""
+    width, filler = max(map(len, texts)), _absent_from(texts)
+    packed = _DUCKDB.literal("".join(text.ljust(width, filler) for text in texts))
+    own = f"substring({packed}, CAST(file_index AS BIGINT) * {width} + 1, {width})"
+    return f"rtrim({own}, {_DUCKDB.literal(filler)})"
+
+
+def _absent_from(texts: Sequence[str]) -> str:
+    used = "".join(texts)
+    return next(character for character in map(chr, count(ord("!"))) if character not in used)

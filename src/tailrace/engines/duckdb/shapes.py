@@ -122,7 +122,7 @@ class Format(ABC):
         if shape not in self._patterns:
             if len(self._patterns) == _MOST_PATTERNS or not isinstance(shape, Fields):
                 raise NoShapeError
-            self._patterns[shape] = re.compile(f"(?>{self._line(shape)})++", re.ASCII)
+            self._patterns[shape] = re.compile(self._lines(shape), re.ASCII)
         return self._patterns[shape]
 
     def _first_row(self, text: str) -> int:
@@ -136,7 +136,8 @@ class Format(ABC):
     def _row(self, line: str) -> Shape: ...
 
     @abstractmethod
-    def _line(self, shape: Fields) -> str: ...
+    def _lines(self, shape: Fields) -> str:
+        """A pattern for one or more."""
 
 
 class JsonLines(Format):
@@ -164,8 +165,14 @@ class JsonLines(Format):
                 return Items(reduce(_merged, map(self._of, value[:_LINES_SAMPLED]), None))
         return None
 
-    def _line(self, shape: Fields) -> str:
-        return rf"{self._object(shape)}\r?\n"
+    def _lines(self, shape: Fields) -> str:
+        """Later lines repeat the first one's keys and spacing, which is twice as quick to match."""
+        first = later = ""
+        for n, name in enumerate(shape.names):
+            value = self._value(shape.shapes[n])
+            first += f'(?P<key{n}>{", ?+" * bool(n)}"{re.escape(name)}": ?+){value}'
+            later += f"(?P=key{n}){value}"
+        return rf"\{{{first}\}}\r?\n(?>\{{{later}\}}\r?\n)*+"
 
     def _object(self, fields: Fields) -> str:
         pairs = (f'"{re.escape(k)}": ?+{self._value(v)}' for k, v in zip(*fields, strict=True))
@@ -207,10 +214,10 @@ class Csv(Format):
             raise NoShapeError
         return Fields(self.names, tuple(bare_shape(cell) if cell else None for cell in cells))
 
-    def _line(self, shape: Fields) -> str:
+    def _lines(self, shape: Fields) -> str:
         # Text holds nothing that could pass for another separator, a quote or a comment.
         odd = rf"""{_SEPARATORS.replace(self.separator, "")}"'#\\\r\n"""
         text = f'"(?>[^{odd}]|"")++"|[^{self.separator}{odd}]*+'
         # An empty choice is tried much faster than an optional group.
         cells = (f"(?:{text if cell == _TEXT else cell or DOUBTFUL}|)" for cell in shape.shapes)
-        return re.escape(self.separator).join(cells) + self._line_end
+        return f"(?>{re.escape(self.separator).join(cells)}{self._line_end})++"
