@@ -119,6 +119,9 @@ class Engine(ABC):
         results = [self.query(one) for one in statements(script, self.sql.dialect)]
         return [Answer(result=result) for result in results if fetch and result.columns]
 
+    def give_up_order(self) -> None:  # noqa: B027 (most engines keep none)
+        """For the rest of this session, rows may be written in another order than they are read."""
+
     def scratch_table(self, name: str) -> Table:
         """A name for a table that goes when this session ends."""
         return Table(name, scratch=True)

@@ -30,7 +30,6 @@ class JsonSql(ABC):
     """Methods named after a type turn text into it, or into NULL if it is not of that type."""
 
     block_rows: ClassVar[int] = 0  # if it unpacks this many stored rows to read any one of them
-    in_any_order: ClassVar[Sequence[str]] = ()  # statements after which a session sorts nothing
 
     def __init__(self, sql: Sql) -> None:
         self.sql = sql

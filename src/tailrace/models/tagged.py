@@ -42,6 +42,8 @@ def scanned(
     with selects_of(job, session, map(moment, pieces)) as (reader, selects):
         if not (scan := reader.shared_scan(selects, column, tags)):
             return None
+        if not job.model.output.unique_key:  # of whose duplicates the last wins
+            reader.give_up_order()
         route = Route(job, session, moment(pieces[0]), session.scratch_table("group"))
         staged = route.from_select(reader, scan.select)
     if staged.columns[-1].name.lower() != column:  # the SQL has a column of that name

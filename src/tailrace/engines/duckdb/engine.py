@@ -147,6 +147,9 @@ class DuckDB(StandardEngine):
         except SqlError:
             return None
 
+    def give_up_order(self) -> None:
+        self.query("SET SESSION preserve_insertion_order = false")
+
     def stage(
         self,
         table: Table,
@@ -168,7 +171,8 @@ class DuckDB(StandardEngine):
         return Relation(table, columns, staged_rows=made.rows[0][0])
 
     def shape(self, select: str) -> Relation:
-        return Relation(self.scratch_table("shape"), self._columns_of(select))
+        columns = self._call(select, partial(_bind, select=select))
+        return Relation(self.scratch_table("shape"), columns)
 
     def keep_last(self, staged: Relation, key: Sequence[str]) -> None:
         table, names = self.sql.table(staged.table), ", ".join(map(self.sql.name, key))
@@ -217,16 +221,8 @@ class DuckDB(StandardEngine):
             appender.flush()
 
     def _columns(self, table: Table) -> tuple[Column, ...]:
-        return self._columns_of(f"SELECT * FROM {self.sql.table(table)}")
-
-    def _columns_of(self, select: str) -> tuple[Column, ...]:
-        """By binding it, which takes a fifth of the time of a DESCRIBE."""
-
-        def bind(connection: duckdb.DuckDBPyConnection) -> tuple[Column, ...]:
-            bound = connection.sql(select)
-            return tuple(map(Column, bound.columns, map(str, bound.types)))
-
-        return self._call(select, bind)
+        with self._translated():  # on this thread: binding a table waits for nothing
+            return _bind(self._connection, f"SELECT * FROM {self.sql.table(table)}")
 
     def _call(self, sql: str, run: Callable[[duckdb.DuckDBPyConnection], T]) -> T:
         def stop() -> None:
@@ -262,3 +258,9 @@ class DuckDB(StandardEngine):
             line = _LINE.search(text)
             kind = TypeMismatchError if mismatch else SqlError
             raise kind(cause, int(line[1]) if line else None) from None
+
+
+def _bind(connection: duckdb.DuckDBPyConnection, select: str) -> tuple[Column, ...]:
+    """Its columns, in a fifth of the time of a DESCRIBE."""
+    bound = connection.sql(select)
+    return tuple(map(Column, bound.columns, map(str, bound.types)))

@@ -23,7 +23,6 @@ _MOST_CHUNKS = 512  # made from one
 
 class DuckDBJson(JsonSql):
     block_rows = 2048
-    in_any_order = ("SET SESSION preserve_insertion_order = false",)
 
     def text(self, column: Column) -> str:
         name = self.sql.name(column.name)

@@ -77,8 +77,7 @@ class TableLoad(LogLoad):
 
     def _load_first(self, session: Engine, where: str, rows: int, row_bytes: float) -> _Taken:
         raw, seen = self._lines, self._seen
-        for statement in raw.json.in_any_order:
-            session.query(statement)
+        session.give_up_order()
         first, rest = raw.first(session, where, rows)
         if not raw.has_ties(session, first):
             lines = self._store(session, raw.untied_lines(first, seen, row_bytes))
