@@ -43,7 +43,7 @@ def read_rows(
     fields: Sequence[str] | None = None,
     tail: str = "",
 ) -> list[dict[str, Any]]:
-    """The rows where each named field has a listed value. `tail` is an ORDER BY or a LIMIT."""
+    """The rows where each named field has a listed value. `tail` follows that condition."""
     sql = engine.sql
     names = list(fields or layout.fields)
     select = f"SELECT {', '.join(map(sql.name, names))} FROM {sql.table(layout.table)}"

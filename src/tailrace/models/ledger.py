@@ -141,6 +141,30 @@ def partitions_of(engine: Engine, build_ids: list[str]) -> dict[str, dict[str, P
     return found
 
 
+def loaded_files(engine: Engine, build: Build) -> list[tuple[str, str]]:
+    """Where partitions have one file: the key and file of each that is loaded and still there."""
+    own, loaded = {"build_id": [build.build_id]}, f"AND {_is_loaded(engine)}"
+    rows = read_rows(engine, _PARTITIONS, own, fields=["key", "files"], tail=loaded)
+    return [(row["key"], "".join(row["files"])) for row in rows]
+
+
+def unsettled_partitions(engine: Engine, build: Build, also: list[str]) -> dict[str, Partition]:
+    """Those not in `loaded_files`, those with these keys, and all from the last with rows on."""
+    name, own = engine.sql.name, {"build_id": [build.build_id]}
+    latest = f"AND {name('rows')} > 0 ORDER BY {name('position')} DESC LIMIT 1"
+    last = read_rows(engine, _PARTITIONS, own, fields=["position"], tail=latest)
+    late = f"{name('position')} >= {last[0]['position'] if last else 0}"
+    unsettled = f"AND (NOT {_is_loaded(engine)} OR {late})"
+    fields = Partition._fields
+    rows = read_rows(engine, _PARTITIONS, own, fields=fields, tail=unsettled)
+    rows += read_rows(engine, _PARTITIONS, own | {"key": also}, fields=fields)
+    return {row["key"]: Partition(**row) for row in sorted(rows, key=itemgetter("position"))}
+
+
+def _is_loaded(engine: Engine) -> str:
+    return f"({engine.sql.name('status')} = 'success' AND NOT {engine.sql.name('missing')})"
+
+
 def small_builds(engine: Engine, most_partitions: int) -> list[str]:
     build, table = engine.sql.name("build_id"), engine.sql.table(_PARTITIONS.table)
     select = f"SELECT {build} FROM {table} GROUP BY {build} HAVING count(*) <= {most_partitions}"

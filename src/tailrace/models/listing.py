@@ -48,23 +48,48 @@ class Listing(NamedTuple):
         return isinstance(path, str) and _within(path, self.start, self.end)
 
 
+class Found(NamedTuple):
+    """A glob's files, and the window of paths that are to be partitions."""
+
+    files: list[File]
+    start: str | None
+    end: str | None
+
+
 def list_partitions(job: Job, moment: Moment, known: Mapping[str, Partition]) -> Listing:
+    assert job.model.partitions
+    if isinstance(source := job.model.partitions.source, Glob):
+        return list_files(job, moment, find_files(job, moment, known))
+    with job.session() as session:
+        found = job.ask(source, moment, session, MOST_PARTITIONS + 1)
+    return _listing(job, [(record, ()) for record in found.records()])
+
+
+def find_files(job: Job, moment: Moment, known: Mapping[str, Partition]) -> Found:
+    glob = _glob(job)
+    start, end = (job.text(bound, moment) if bound else None for bound in (glob.start, glob.end))
+    start = max(filter(None, (start, _recent(glob.last, known))), default=None)
+    return Found(job.storage.find(job.text(glob.path, moment), start), start, end or None)
+
+
+def list_files(job: Job, moment: Moment, found: Found) -> Listing:
+    glob, (files, start, end) = _glob(job), found
+    grouped = _grouped(glob, [file for file in files if _readable(job, file)])
+    rows = [row for row in grouped if _within(row[0]["path"], start, end)]
+    if glob.transform_sql and rows:
+        rows = _transformed(job, glob.transform_sql, moment, rows)
+    return _listing(job, rows)._replace(start=start, end=end)
+
+
+def _glob(job: Job) -> Glob:
+    assert job.model.partitions
+    assert isinstance(job.model.partitions.source, Glob)
+    return job.model.partitions.source
+
+
+def _listing(job: Job, rows: list[_Row]) -> Listing:
     partitions = job.model.partitions
     assert partitions
-    source, start, end = partitions.source, None, None
-    rows: Iterable[_Row]
-    if isinstance(source, Glob):
-        start, end = (job.text(b, moment) if b else None for b in (source.start, source.end))
-        start = max(filter(None, (start, _recent(source.last, known))), default=None)
-        files = job.storage.find(job.text(source.path, moment), start)
-        rows = _grouped(source, [file for file in files if _readable(job, file)])
-        rows = [row for row in rows if _within(row[0]["path"], start, end)]
-        if source.transform_sql and rows:
-            rows = _transformed(job, source.transform_sql, moment, rows)
-    else:
-        with job.session() as session:
-            found = job.ask(source, moment, session, MOST_PARTITIONS + 1)
-        rows = [(record, ()) for record in found.records()]
     if len(rows) > MOST_PARTITIONS:
         raise WorkError(
             f"there are more than {MOST_PARTITIONS:,} partitions",
@@ -73,12 +98,16 @@ def list_partitions(job: Job, moment: Moment, known: Mapping[str, Partition]) ->
         )
     keyed, redact = _keyed(job, partitions, rows), job.workspace.project.redact
     texts = "\n".join(v for fields, _ in rows for v in fields.values() if isinstance(v, str))
-    return Listing(keyed, start, end or None, redact if redact(texts) != texts else None)
+    return Listing(keyed, redact=redact if redact(texts) != texts else None)
+
+
+def file_version(file: File) -> str:
+    """`name:version`, as short digests: a folder's entry in the ledger holds them all."""
+    return f"{_short(file.path)}:{_short(file.version)}"
 
 
 def file_versions(files: Iterable[File]) -> tuple[str, ...]:
-    """`name:version` for each, as short digests: a folder's entry in the ledger holds them all."""
-    return tuple(sorted(f"{_short(file.path)}:{_short(file.version)}" for file in files))
+    return tuple(sorted(map(file_version, files)))
 
 
 def file_names(versions: Iterable[str]) -> set[str]:

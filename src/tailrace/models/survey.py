@@ -19,6 +19,7 @@ from tailrace.models.listing import Listing, file_names, file_versions, list_par
 from tailrace.models.logs import lines_gone
 from tailrace.models.plan import Action, Stored, decide, needs_full, same_definition
 from tailrace.models.request import Request
+from tailrace.models.unsettled import list_all, list_unsettled
 from tailrace.models.values import decode, digest, encode
 from tailrace.project import FileInput, Glob, Unpack
 
@@ -29,7 +30,7 @@ class Plan(NamedTuple):
     stored: Stored
     build: Build  # the one that the work goes into
     moment: Moment
-    known: Mapping[str, Partition] = {}  # that build's partitions
+    known: Mapping[str, Partition] = {}  # that build's partitions, but for any settled files
     listing: Listing = Listing({})
     changes: Changes = Changes()
     picked: bool = False  # only some partitions were asked for
@@ -65,6 +66,7 @@ def survey(
     model, stored = job.model, look_up(job)
     _refuse_own_tables(job, stored)
     named = model.name in request.models
+    picking = named and request.picks_partitions
     wanted = wanted._replace(requested=request.full and (named or not request.models))
     stale: str | None = "it is not incremental"
     if not model.output.materialize:
@@ -81,8 +83,8 @@ def survey(
         assert stored.live
         plan = Plan(action, reason, stored, stored.live, Moment())
         if action is Action.INCREMENT:
-            plan = _increment(job, plan, wanted)
-    return _narrowed(job, plan, request) if named and request.picks_partitions else plan
+            plan = _increment(job, plan, wanted, picking=picking)
+    return _narrowed(job, plan, request) if picking else plan
 
 
 def _refuse_own_tables(job: Job, stored: Stored) -> None:
@@ -98,7 +100,7 @@ def _refuse_own_tables(job: Job, stored: Stored) -> None:
         )
 
 
-def _increment(job: Job, plan: Plan, wanted: Build) -> Plan:
+def _increment(job: Job, plan: Plan, wanted: Build, *, picking: bool) -> Plan:
     model, build = job.model, plan.build
     patched = not same_definition(build, wanted)
     if patched:
@@ -119,8 +121,7 @@ def _increment(job: Job, plan: Plan, wanted: Build) -> Plan:
     plan = plan._replace(build=build, moment=moment)
     if not model.partitions:
         return plan
-    known = job.overview.partitions(build)
-    listing = list_partitions(job, moment, known)
+    known, listing = (list_all if patched or picking else list_unsettled)(job, moment, build)
     adds = model.output.strategy in (None, "append")
     if patched and adds and listing.partitions and known.keys().isdisjoint(listing.partitions):
         raise needs_full(model, "every partition has a new key, so a patch would load all again")

@@ -24,11 +24,12 @@ class Disk:
         self._root = root
 
     def entry(self, uri: str) -> Entry | None:
-        return self._entry(str(_path(uri)))
+        path = _path(uri)
+        return self._entry(str(path), str(self._root / path))
 
-    def _entry(self, path: str) -> Entry | None:
+    def _entry(self, path: str, in_full: str) -> Entry | None:
         try:  # with no Path, which would cost more than the call
-            status = os.stat(os.path.join(self._root, path))  # noqa: PTH116, PTH118
+            status = os.stat(in_full)  # noqa: PTH116
         except ValueError:  # it holds a NUL
             return None
         except OSError as error:
@@ -84,11 +85,12 @@ class Disk:
             above |= {real}
             names.update(self._names(folder))
         start = "" if folder == Path() else os.path.join(folder, "")  # noqa: PTH118
+        inside = os.path.join(self._root, start)  # noqa: PTH118
         for name in names:
             inner = matcher.after(name)
             if not (inner.matches_file or inner.awaited):
                 continue
-            entry = self._entry(start + name)
+            entry = self._entry(start + name, inside + name)
             if isinstance(entry, File) and inner.matches_file:
                 yield entry
             elif isinstance(entry, Folder):
