@@ -11,6 +11,7 @@ from benchmarks.speed.queries import field_by_field, from_json
 from benchmarks.speed.report import Figure
 
 ALONE = "DuckDB alone"
+LATE_ROWS = "DuckDB, looking for late rows"
 ONE_STATEMENT = "DuckDB, one statement"
 
 
@@ -56,6 +57,7 @@ def nothing_to_do(bench):
         for kind in ("state", "partitions", "unpack"):
             yield from _ratio(costs, f"Tailrace, {kind}", ALONE, "≤", 2.5)
             yield from _ratio(costs, f"Tailrace, {kind}", ONE_STATEMENT)
+        yield from _ratio(costs, "Tailrace, unpack", LATE_ROWS)
         for peer in ("dbt", "SQLMesh"):
             yield from _ratio(costs, peer, "Tailrace, state")
         yield from _ratio(costs, "dlt", "Tailrace, partitions")
@@ -66,6 +68,7 @@ def nothing_to_do(bench):
             "Tailrace, partitions": (projects.partitioned_models(count), files),
             "Tailrace, unpack": (projects.log_models(count), raw),
             ALONE: (projects.duckdb_unpack(count), raw),  # a statement for each model
+            LATE_ROWS: (projects.duckdb_with_late_rows(count), raw),
             ONE_STATEMENT: (count > 1 and projects.duckdb_unpack(), raw),
             "dbt": (bench.peers.dbt(from_json, count), raw),
             "SQLMesh": (bench.peers.sqlmesh(from_json, count), raw),
@@ -115,12 +118,20 @@ def many_files(bench):
 
 def one_new_batch(bench):
     for lines in (200_000, 2_000_000):
-        raws = {f"Tailrace, {it.lines:,} lines": it for it in _tenfold(bench.raw(lines), "lines")}
-        short, long = raws
-        entries = {name: (projects.log_models(), raw) for name, raw in raws.items()}
+        entrants = {"Tailrace": projects.log_models()}
+        if lines < 2_000_000:  # its first load of 20 million would take minutes
+            entrants[ALONE] = projects.duckdb_unpack()
+        entries = {
+            f"{name}, {raw.lines:,} lines": (project, raw)
+            for name, project in entrants.items()
+            for raw in _tenfold(bench.raw(lines), "lines")
+        }
 
-        def figures(costs, short=short, long=long):
-            return _ratio(costs, long, short, "≤", 1.2)
+        def figures(costs):
+            short, long, *alone = costs
+            yield from _ratio(costs, long, short, "≤", 1.2)
+            if alone:
+                yield from _ratio(costs, *reversed(alone))
 
         yield Contest(f"new-batch-{lines}", "One new batch", Contestant.one_more, entries, figures)
 

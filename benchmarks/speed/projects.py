@@ -88,6 +88,10 @@ def duckdb_unpack(count=1):
     return _duckdb_alone(queries.from_json(), new, count)
 
 
+def duckdb_with_late_rows(count=1):
+    return _duckdb_alone(queries.not_yet_parsed(), queries.not_yet_parsed("{name}"), count)
+
+
 def duckdb_scan(extension):
     return _duckdb_alone(queries.read_files(f"logs/*.{extension}", extension))
 

@@ -18,6 +18,7 @@ FIELDS = {
     "branch": ("branch", "VARCHAR"),
     "alias": ("alias", "VARCHAR"),
 }
+_RAW = "main.modelbit_logs_raw"
 
 
 def _columns(value):
@@ -27,22 +28,38 @@ def _columns(value):
     )
 
 
-def _unpack(columns, element, where):
+def _unpack(columns, element, source, carried="ingested_at"):
     return (
-        f"SELECT {columns}, ingested_at FROM ("
-        f"SELECT unnest(from_json(data, '{json.dumps([element])}')) AS line, ingested_at "
-        f"FROM main.modelbit_logs_raw {where}) AS lines"
+        f"SELECT {columns}, {carried} FROM ("
+        f"SELECT unnest(from_json(data, '{json.dumps([element])}')) AS line, {carried} "
+        f"FROM {source}) AS lines"
     )
 
 
 def from_json(where=""):
     """Parses each line once."""
-    return _unpack(_columns(lambda key, _: f"line.{key}"), dict(FIELDS.values()), where)
+    return _unpack(_columns(lambda key, _: f"line.{key}"), dict(FIELDS.values()), f"{_RAW} {where}")
+
+
+def not_yet_parsed(table=None):
+    """`from_json` as a log model must do it: a row of the last hour is known by its digest."""
+    rows = f"SELECT *, md5(data) AS hash FROM {_RAW}"
+    unseen = ""
+    if table:
+        recent = f"WHERE ingested_at >= (SELECT max(ingested_at) - INTERVAL 1 HOUR FROM {table})"
+        rows = f"{rows} {recent}"
+        unseen = f"ANTI JOIN (FROM {table} {recent}) USING (ingested_at, hash, copy)"
+    twins = f"SELECT *, row_number() OVER (PARTITION BY ingested_at, hash) AS copy FROM ({rows})"
+    columns = _columns(lambda key, _: f"line.{key}")
+    source = f"({twins}) {unseen}"
+    return _unpack(columns, dict(FIELDS.values()), source, "ingested_at, hash, copy")
 
 
 def field_by_field(where=""):
     """Parses each line once for every field, as models written for a warehouse do."""
-    return _unpack(_columns(lambda key, type_: f"(line ->> '{key}')::{type_}"), "JSON", where)
+    return _unpack(
+        _columns(lambda key, type_: f"(line ->> '{key}')::{type_}"), "JSON", f"{_RAW} {where}"
+    )
 
 
 def read_files(path, extension):
