@@ -118,20 +118,19 @@ def many_files(bench):
 
 def one_new_batch(bench):
     for lines in (200_000, 2_000_000):
+        short, long = _tenfold(bench.raw(lines), "lines")
         entrants = {"Tailrace": projects.log_models()}
-        if lines < 2_000_000:  # its first load of 20 million would take minutes
+        if lines < 2_000_000:  # once is enough to show what reading the raw table costs
             entrants[ALONE] = projects.duckdb_unpack()
         entries = {
-            f"{name}, {raw.lines:,} lines": (project, raw)
+            _after(name, raw): (project, raw)
             for name, project in entrants.items()
-            for raw in _tenfold(bench.raw(lines), "lines")
+            for raw in (short, long)
         }
 
-        def figures(costs):
-            short, long, *alone = costs
-            yield from _ratio(costs, long, short, "≤", 1.2)
-            if alone:
-                yield from _ratio(costs, *reversed(alone))
+        def figures(costs, short=short, long=long):
+            yield from _ratio(costs, _after("Tailrace", long), _after("Tailrace", short), "≤", 1.2)
+            yield from _ratio(costs, _after(ALONE, long), _after(ALONE, short))
 
         yield Contest(f"new-batch-{lines}", "One new batch", Contestant.one_more, entries, figures)
 
@@ -171,6 +170,10 @@ def large_load(bench):
     title = f"Unpack {large.lines:,} lines"
     # A run this long evens out the machine's noise by itself.
     yield Contest("large", title, Contestant.first_load, entries, figures, share_of_rounds=1 / 3)
+
+
+def _after(name, raw):
+    return f"{name}, {raw.lines:,} lines"
 
 
 def _tenfold(source, size):

@@ -42,7 +42,7 @@ def from_json(where=""):
 
 
 def not_yet_parsed(table=None):
-    """`from_json` as a log model must do it: a row of the last hour is known by its digest."""
+    """`from_json`, with a log model's look for late rows, but no type checks and no rejects."""
     rows = f"SELECT *, md5(data) AS hash FROM {_RAW}"
     unseen = ""
     if table:

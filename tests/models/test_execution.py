@@ -104,10 +104,12 @@ def test_a_timeout_stops_the_statement_and_leaves_the_rest_pending(site):
         "SELECT sum(hash(range)) AS n FROM range({{ .partition.n }} * 10000000000000)",
         timeout="2s",
     )
-    site.model("other", sql="SELECT 1 AS n")
+    for name in ("before", "other"):
+        site.model(name, sql="SELECT 1 AS n")
     results = site.refresh()
+    assert list(results) == ["before", "m", "other"]
     assert "timed out after 2s" in results["m"].message
-    assert results["other"].status == "success"
+    assert results["before"].status == results["other"].status == "success"
     assert site.statuses("m") == {0: "success", 1: "pending", 2: "pending"}
 
 

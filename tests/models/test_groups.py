@@ -3,6 +3,8 @@
 import json
 import random
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tailrace.models import groups, partitioned
@@ -123,3 +125,24 @@ def test_a_path_model_shares_scans(site, commits):
         site.csv(f"logs/{n}.csv", "id,name", (n, "a"), (None, None))
     site.succeed()
     assert (commits, site.column("events", "id")) == ([6], list(range(6)))
+
+
+def test_names_and_literals_of_any_characters_stay_with_their_file(site, commits):
+    site.file_model("events", "logs/*.jsonl", sql=SELECTS["scanned"])
+    names = ["a!", "!b", 'c"#', "it's", "é 😀", "d$%&(x)"]
+    for n, name in enumerate(names):
+        site.write(f"logs/{name}!.jsonl", json.dumps({"id": n}))
+    site.succeed()
+    assert commits == [6]
+    assert site.rows("events", "id,path") == [(n, f"logs/{x}!.jsonl") for n, x in enumerate(names)]
+
+
+def test_the_last_duplicate_wins_in_a_file_that_several_threads_read(site, commits):
+    keys = {"sql": "SELECT * FROM '{{ .partition.uri }}'", "output": OUTPUTS["merge"]}
+    site.file_model("events", "*.parquet", **keys)
+    for n in range(8):
+        rows = pa.table({"id": [n * 100 + v // 200 for v in range(20_000)], "v": range(20_000)})
+        pq.write_table(rows, site.root / f"{n}.parquet", row_group_size=100)
+    site.succeed()
+    assert commits == [8]
+    assert site.query("SELECT count(*), min(v % 200) FROM events") == [(800, 199)]

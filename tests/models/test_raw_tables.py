@@ -5,6 +5,8 @@ from datetime import datetime
 
 import pytest
 
+from tailrace.engines.duckdb.json_sql import DuckDBJson
+
 pytestmark = pytest.mark.usefixtures("one_process")
 
 
@@ -99,3 +101,28 @@ def test_several_blocks_in_any_order_give_each_line_once(site, rows_per_cursor, 
     expected = [n for n in range(6000) if n // 2 % 10 > 1]
     assert site.column("logs_incremental", "id") == site.column("logs_all", "id") == expected
     assert site.column("logs_rejects", "text") == ["7"] * 600
+
+
+def test_a_twin_of_a_parsed_row_is_new_by_itself(site):
+    define(site)
+    for twins in (1, 2, 3):
+        add(site, """'[{"id": 1}]'""")
+        assert site.succeed()["logs"].rows == 1
+        assert site.column("logs_incremental", "id") == [1] * twins
+
+
+def test_a_database_whose_settings_are_locked_is_unpacked(site):
+    define(site)
+    add(site, """'[{"id": 1}]'""")
+    site.connector("duckdb", {"driver": "duckdb", "init_sql": "SET lock_configuration = true"})
+    assert site.succeed()["logs"].rows == 1
+
+
+def test_many_small_rows_with_one_cursor_are_not_padded(site, monkeypatch):
+    sizes, spread = [], DuckDBJson.spread
+    monkeypatch.setattr(
+        DuckDBJson, "spread", lambda *given: sizes.append(given[-1]) or spread(*given)
+    )
+    define(site)
+    site.query("CREATE TABLE raw AS SELECT '[{}]' AS data, now() AS ingested_at FROM range(5000)")
+    assert (site.succeed()["logs"].rows, sizes) == (5000, [4])

@@ -16,6 +16,11 @@ KEYS = {
     "append": {"output": {"incremental_strategy": "append"}},
     "merge": {"output": {"unique_key": ["id"]}},
 }
+UNSIFTED = {  # these need every entry
+    "overwrite": {"output": {"incremental_strategy": "partition_overwrite", "partition_by": "id"}},
+    "last": {"glob": {"last": 2}},
+    "transform": {"glob": {"transform_sql": "FROM {{ .table }} ORDER BY path LIMIT 5"}},
+}
 
 
 def outcome(site):
@@ -41,11 +46,12 @@ def disturb(rng, sites, name):
             away.rename(here)
 
 
-@pytest.mark.parametrize("kind", KEYS)
+@pytest.mark.parametrize("kind", KEYS | UNSIFTED)
 def test_plans_warnings_ledgers_and_rows_are_the_same(tmp_path, monkeypatch, kind):
     rng, left_out = random.Random(kind), []
     sites = sifted, whole = Site(tmp_path / "sifted"), Site(tmp_path / "whole")
-    list_files = unsettled.list_files
+    keys, list_files = dict((KEYS | UNSIFTED)[kind]), unsettled.list_files
+    more = keys.pop("glob", {})
 
     def counting(job, moment, found):
         left_out.append(len(list((sifted.root / "logs").iterdir())) - len(found.files))
@@ -57,7 +63,7 @@ def test_plans_warnings_ledgers_and_rows_are_the_same(tmp_path, monkeypatch, kin
     for _ in range(8):
         glob = {"path": "logs/*.csv", "end": rng.choice(["logs/h", "logs/z", "logs/z"])}
         for site in sites:
-            site.file_model("events", glob, sql=SQL, **KEYS[kind])
+            site.file_model("events", glob | more, sql=SQL, **keys)
         with monkeypatch.context() as patch:
             patch.setattr(unsettled, "_FEWEST_FILES", 0)
             patch.setattr(unsettled, "list_files", counting)
@@ -65,7 +71,29 @@ def test_plans_warnings_ledgers_and_rows_are_the_same(tmp_path, monkeypatch, kin
         assert quick == outcome(whole)
         for name in rng.sample("abcdefgh", 3):
             disturb(rng, sites, name)
-    assert max(left_out) > 1
+    assert max(left_out) > 1 if kind in KEYS else not left_out
+
+
+@pytest.fixture
+def loaded(site, monkeypatch):
+    monkeypatch.setattr(unsettled, "_FEWEST_FILES", 0)
+    site.file_model("events", sql=SQL)
+    for n in range(4):
+        site.csv(f"logs/{n}.csv", "id,v", [n, 0])
+    site.succeed()
+    return site
+
+
+def test_any_settled_file_can_be_asked_for(loaded):
+    keys = [partition.key for partition in loaded.project().partitions("events")]
+    assert loaded.succeed("events", partition=keys)["events"].partitions == 4
+
+
+def test_a_name_that_is_left_out_is_told_once(loaded):
+    loaded.csv("logs/\udcff.csv", "id,v")
+    loaded.file_model("events", {"path": "logs/*.csv", "end": "logs/0"}, sql=SQL)
+    loaded.succeed()
+    assert sum("is not UTF-8" in line for line in loaded.heard.lines) == 1
 
 
 def test_the_same_files_in_another_bucket_are_new(site, s3_bucket, minio_client, monkeypatch):

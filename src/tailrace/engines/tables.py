@@ -31,7 +31,7 @@ class Relation(NamedTuple):
     columns: tuple[Column, ...]
     is_view: bool = False
     comment: str | None = None
-    staged_rows: int | None = None  # how many `stage` put in it, where the engine says
+    staged_rows: int | None = None  # as `stage` left it, where the engine says
 
     def column(self, name: str) -> Column | None:
         return next((c for c in self.columns if c.name.lower() == name.lower()), None)

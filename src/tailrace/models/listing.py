@@ -177,7 +177,7 @@ def _within(path: str, start: str | None, end: str | None) -> bool:
 def _readable(job: Job, file: File) -> bool:
     if file.uri.isascii() or not any("\udc80" <= char <= "\udcff" for char in file.uri):
         return True
-    job.progress.warn(f"{job.model.name}: {file.uri!a} is left out, as its name is not UTF-8")
+    job.warn_once(f"{file.uri!a} is left out, as its name is not UTF-8")
     return False
 
 

@@ -42,7 +42,7 @@ def scanned(
     with selects_of(job, session, map(moment, pieces)) as (reader, selects):
         if not (scan := reader.shared_scan(selects, column, tags)):
             return None
-        if not job.model.output.unique_key:  # of whose duplicates the last wins
+        if not job.model.output.unique_key:  # with one, a file's last duplicate must win
             reader.give_up_order()
         route = Route(job, session, moment(pieces[0]), session.scratch_table("group"))
         staged = route.from_select(reader, scan.select)

@@ -32,7 +32,7 @@ def list_all(job: Job, moment: Moment, build: Build) -> _Compared:
 
 
 def list_unsettled(job: Job, moment: Moment, build: Build) -> _Compared:
-    """They differ from each other just as those of `list_all` do."""
+    """Comparing these two gives the changes that comparing those of `list_all` would."""
     if not _can_settle(job.model):
         return list_all(job, moment, build)
     found = find_files(job, moment, {})

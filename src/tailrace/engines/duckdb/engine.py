@@ -148,7 +148,8 @@ class DuckDB(StandardEngine):
             return None
 
     def give_up_order(self) -> None:
-        self.query("SET SESSION preserve_insertion_order = false")
+        with suppress(SqlError):  # the configuration may be locked
+            self.query("SET SESSION preserve_insertion_order = false")
 
     def stage(
         self,

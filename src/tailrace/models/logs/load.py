@@ -26,7 +26,7 @@ from tailrace.models.values import digest
 T = TypeVar("T")
 
 _BATCHES_PER_CONNECTION = 5
-_FEW_LINES = 1_000_000
+_MOST_LINES_SORTED = 1_000_000
 
 
 class LogLoad(ABC):
@@ -123,7 +123,9 @@ class LogLoad(ABC):
             changes.append(Write(session.describe(self._rejects) or bad, bad))
             good = session.narrow(good, IS_LINE)
         if rows:
-            write = Write(session.describe(self._table) or good, good, small=rows < _FEW_LINES)
+            write = Write(
+                session.describe(self._table) or good, good, small=rows <= _MOST_LINES_SORTED
+            )
             asserts = tests_of_kind(job, "assert")
             run_tests(job, session, self._plan.moment, asserts, f"({sql.incoming(write)})")
             changes.append(write)

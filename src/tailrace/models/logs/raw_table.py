@@ -93,7 +93,7 @@ class RawTable(Lines):
         return int(session.query(f"SELECT count(*) FROM {self._table} WHERE {where}").rows[0][0])
 
     def has_unseen(self, session: Engine, where: str, seen: Sequence[Table]) -> bool:
-        """Whether `lines` has any row to parse. Counting twins is cheaper than numbering them."""
+        """Whether a row has more twins than have been parsed: cheaper than to number them."""
         held = f"SELECT __cursor, __hash, 0 AS __copy FROM ({self._hashed(where)}) AS __held"
         both = " UNION ALL ".join([held, *(self._origins(table, where) for table in seen)])
         select = (
@@ -129,12 +129,13 @@ class RawTable(Lines):
         return [*(f"{start} AND {self._cursor} <= {end}" for start, end in closed), starts[-1]]
 
     def first(self, session: Engine, where: str, rows: int) -> tuple[str, str | None]:
-        """Conditions for about that many of the lowest rows, and for all above, if any may be."""
+        """Conditions for about that many of the lowest rows, and for any that are above."""
         cursor = self._cursor
         lowest = f"SELECT {cursor} FROM {self._table} WHERE {where} ORDER BY 1 LIMIT {rows}"
-        select = f"SELECT {self.sql.as_text(f'max({cursor})')}, count(*) FROM ({lowest}) AS __first"
-        highest, count = session.query(select).rows[0]
-        if count < rows:
+        has_more = f"max({cursor}) < (SELECT max({cursor}) FROM {self._table})"
+        select = f"SELECT {self.sql.as_text(f'max({cursor})')}, {has_more} FROM ({lowest}) AS __low"
+        highest, more = session.query(select).rows[0]
+        if not more:
             return where, None
         end = self._literal(highest)
         return f"{where} AND {cursor} <= {end}", f"{cursor} > {end}"
@@ -154,7 +155,7 @@ class RawTable(Lines):
         Such rows have no twins to be numbered among, so they need not all be held at once.
         """
         rows = self._picked(f"{where} AND ({self._ties(where)}) = 0")
-        digest = f"coalesce({self.json.digest('__json')}, '')"
+        digest = f"coalesce({self.json.digest('__json')}, '')"  # NOT IN is slow for a NULL
         origin = f"{digest} AS __hash, CAST(1 AS BIGINT) AS __copy"
         known = f"SELECT *, {origin} FROM ({self.json.spread(rows, '__cursor', row_bytes)}) AS __r"
         return self._unless_seen(known, where, seen)

@@ -16,7 +16,7 @@ from tailrace.models.plan import needs_full
 
 BATCH_BYTES = 120_000_000  # of JSON in one commit
 BATCH_ROWS = 200_000
-_MANY_LINES = 200_000  # enough for a commit of their own
+_LINES_WORTH_A_COMMIT = 200_000
 
 
 class _Taken(NamedTuple):
@@ -70,7 +70,7 @@ class TableLoad(LogLoad):
             with self._session() as session:
                 taken = self._load_first(session, rest, rows, row_bytes)
                 done, rest = done + taken.rows, taken.rest
-                if rest and (rows > block_rows or taken.lines < _MANY_LINES):
+                if rest and (rows > block_rows or taken.lines < _LINES_WORTH_A_COMMIT):
                     row_bytes = self._lines.row_bytes(session, rest) or 1
             if rest:
                 self._job.engines.release()  # DuckDB would keep every raw page that it has read
@@ -81,11 +81,13 @@ class TableLoad(LogLoad):
         first, rest = raw.first(session, where, rows)
         if not raw.has_ties(session, first):
             lines = self._store(session, raw.untied_lines(first, seen, row_bytes))
-            if lines:  # with none, a tie may have arrived since the question
+            if lines:  # none may mean that a tie has arrived since the question
                 return _Taken(rows, lines, rest)
         if rows * row_bytes > 2 * BATCH_BYTES:  # they will be in memory beside their block
             rows = math.ceil(rows / 2)
             first, rest = raw.first(session, where, rows)
+        if raw.count(session, first) > 2 * rows:  # so many are slow to spread on a guess
+            row_bytes = raw.row_bytes(session, first)
         return _Taken(rows, self._store(session, raw.spread_lines(first, seen, row_bytes)), rest)
 
     def _has_late_rows(self, session: Engine, look: Look) -> bool:
