@@ -126,3 +126,13 @@ def test_many_small_rows_with_one_cursor_are_not_padded(site, monkeypatch):
     define(site)
     site.query("CREATE TABLE raw AS SELECT '[{}]' AS data, now() AS ingested_at FROM range(5000)")
     assert (site.succeed()["logs"].rows, sizes) == (5000, [4])
+
+
+def test_a_twin_that_was_deleted_from_the_table_is_parsed_again(site):
+    define(site)
+    for _ in range(2):
+        add(site, """'[{"id": 1}]'""")
+    site.succeed()
+    site.query("DELETE FROM logs_incremental WHERE _raw_copy = 1")
+    assert site.succeed()["logs"].rows == 1
+    assert site.column("logs_incremental", "_raw_copy") == [1, 2]

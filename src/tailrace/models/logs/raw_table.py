@@ -93,13 +93,7 @@ class RawTable(Lines):
         return int(session.query(f"SELECT count(*) FROM {self._table} WHERE {where}").rows[0][0])
 
     def has_unseen(self, session: Engine, where: str, seen: Sequence[Table]) -> bool:
-        """Whether a row has more twins than have been parsed: cheaper than to number them."""
-        held = f"SELECT __cursor, __hash, 0 AS __copy FROM ({self._hashed(where)}) AS __held"
-        both = " UNION ALL ".join([held, *(self._origins(table, where) for table in seen)])
-        select = (
-            f"SELECT 1 FROM ({both}) AS __both GROUP BY __cursor, __hash "
-            "HAVING count(CASE WHEN __copy = 0 THEN 1 END) > max(__copy) LIMIT 1"
-        )
+        select = f"SELECT 1 FROM ({self._unseen_rows(where, seen)}) AS __unseen LIMIT 1"
         return bool(session.query(select).rows)
 
     def has_ties(self, session: Engine, where: str) -> bool:
@@ -141,8 +135,7 @@ class RawTable(Lines):
         return f"{where} AND {cursor} <= {end}", f"{cursor} > {end}"
 
     def lines(self, where: str, seen: Sequence[Table]) -> Parsed:
-        absent = self.absent_from(seen, where)
-        return self._parsed(f"SELECT * FROM ({self._rows(where)}) AS __raw WHERE {absent}")
+        return self._parsed(self._unseen_rows(where, seen))
 
     def spread_lines(self, where: str, seen: Sequence[Table], row_bytes: float) -> Parsed:
         """`lines`, parsed on every core."""
@@ -162,7 +155,10 @@ class RawTable(Lines):
 
     def _unless_seen(self, spread: str, where: str, seen: Sequence[Table]) -> Parsed:
         """A filter would undo the spreading, and for NOT EXISTS the engine would hold every row."""
-        parsed = " UNION ".join(self._origins(table, where) for table in seen)
+        origin = ", ".join(map(self.sql.name, self.origin))
+        parsed = " UNION ".join(
+            f"SELECT {origin} FROM {self.sql.table(table)} WHERE {where}" for table in seen
+        )
         unseen = f"CASE WHEN ({_ORIGIN}) NOT IN ({parsed}) THEN __json END AS __json"
         return self._parsed(f"SELECT {_ORIGIN}, {unseen} FROM ({spread}) AS __raw")
 
@@ -185,10 +181,6 @@ class RawTable(Lines):
             return f"CAST({self.sql.dialect.literal(text)} AS {self._column.type})"
         return self.sql.dialect.literal(Decimal(text))
 
-    def _origins(self, table: Table, where: str) -> str:
-        columns = ", ".join(map(self.sql.name, self.origin))
-        return f"SELECT {columns} FROM {self.sql.table(table)} WHERE {where}"
-
     def _ties(self, where: str) -> str:
         return f"SELECT count(*) - count(DISTINCT {self._cursor}) FROM {self._table} WHERE {where}"
 
@@ -196,10 +188,11 @@ class RawTable(Lines):
         picked = f"{self._cursor} AS __cursor, {self._json} AS __json"
         return f"SELECT {picked} FROM {self._table} WHERE {where}"
 
-    def _hashed(self, where: str) -> str:
-        digest, rows = self.json.digest("__json"), self._picked(where)
-        return f"SELECT *, {digest} AS __hash FROM ({rows}) AS __rows WHERE __json IS NOT NULL"
-
     def _rows(self, where: str) -> str:
+        digest, rows = self.json.digest("__json"), self._picked(where)
+        hashed = f"SELECT *, {digest} AS __hash FROM ({rows}) AS __rows WHERE __json IS NOT NULL"
         copy = "row_number() OVER (PARTITION BY __cursor, __hash ORDER BY __hash)"
-        return f"SELECT *, {copy} AS __copy FROM ({self._hashed(where)}) AS __hashed"
+        return f"SELECT *, {copy} AS __copy FROM ({hashed}) AS __hashed"
+
+    def _unseen_rows(self, where: str, seen: Sequence[Table]) -> str:
+        return f"SELECT * FROM ({self._rows(where)}) AS __raw WHERE {self.absent_from(seen, where)}"
