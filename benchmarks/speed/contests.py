@@ -123,14 +123,14 @@ def one_new_batch(bench):
         if lines < 2_000_000:  # once is enough to show what reading the raw table costs
             entrants[ALONE] = projects.duckdb_unpack()
         entries = {
-            _after(name, raw): (project, raw)
+            _sized(name, raw): (project, raw)
             for name, project in entrants.items()
             for raw in (short, long)
         }
 
         def figures(costs, short=short, long=long):
-            yield from _ratio(costs, _after("Tailrace", long), _after("Tailrace", short), "≤", 1.2)
-            yield from _ratio(costs, _after(ALONE, long), _after(ALONE, short))
+            yield from _ratio(costs, _sized("Tailrace", long), _sized("Tailrace", short), "≤", 1.2)
+            yield from _ratio(costs, _sized(ALONE, long), _sized(ALONE, short))
 
         yield Contest(f"new-batch-{lines}", "One new batch", Contestant.one_more, entries, figures)
 
@@ -157,9 +157,7 @@ def one_new_file(bench):
 
 def large_load(bench):
     small, large = _tenfold(bench.raw(2_000_000), "lines")
-    entries = {
-        f"Tailrace, {raw.lines:,} lines": (projects.log_models(), raw) for raw in (small, large)
-    }
+    entries = {_sized("Tailrace", raw): (projects.log_models(), raw) for raw in (small, large)}
     short, long = entries
 
     def figures(costs):
@@ -172,7 +170,7 @@ def large_load(bench):
     yield Contest("large", title, Contestant.first_load, entries, figures, share_of_rounds=1 / 3)
 
 
-def _after(name, raw):
+def _sized(name, raw):
     return f"{name}, {raw.lines:,} lines"
 
 

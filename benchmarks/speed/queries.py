@@ -36,9 +36,12 @@ def _unpack(columns, element, source, carried="ingested_at"):
     )
 
 
+def _parsed_once(source, carried="ingested_at"):
+    return _unpack(_columns(lambda key, _: f"line.{key}"), dict(FIELDS.values()), source, carried)
+
+
 def from_json(where=""):
-    """Parses each line once."""
-    return _unpack(_columns(lambda key, _: f"line.{key}"), dict(FIELDS.values()), f"{_RAW} {where}")
+    return _parsed_once(f"{_RAW} {where}")
 
 
 def not_yet_parsed(table=None):
@@ -50,9 +53,7 @@ def not_yet_parsed(table=None):
         rows = f"{rows} {recent}"
         unseen = f"ANTI JOIN (FROM {table} {recent}) USING (ingested_at, hash, copy)"
     twins = f"SELECT *, row_number() OVER (PARTITION BY ingested_at, hash) AS copy FROM ({rows})"
-    columns = _columns(lambda key, _: f"line.{key}")
-    source = f"({twins}) {unseen}"
-    return _unpack(columns, dict(FIELDS.values()), source, "ingested_at, hash, copy")
+    return _parsed_once(f"({twins}) {unseen}", "ingested_at, hash, copy")
 
 
 def field_by_field(where=""):

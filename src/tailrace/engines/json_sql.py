@@ -63,11 +63,11 @@ class JsonSql(ABC):
         return f"NOT EXISTS (SELECT 1 FROM ({select}) AS __seen WHERE {agree})"
 
     def spread(self, rows: str, carried: str, row_bytes: float) -> str:
-        """The `carried` columns and `__json`, laid out so that every core can work on them.
+        """For an engine with `block_rows`: `carried` and `__json`, laid out for all its cores.
 
         It may add rows whose `__json` is NULL, which have no lines.
         """
-        return rows
+        raise NotImplementedError
 
     @abstractmethod
     def explode(self, rows: str, carried: str) -> str:

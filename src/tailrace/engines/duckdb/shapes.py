@@ -167,16 +167,20 @@ class JsonLines(Format):
 
     def _lines(self, shape: Fields) -> str:
         """Later lines repeat the first one's keys and spacing, which is twice as quick to match."""
-        first = later = ""
-        for n, name in enumerate(shape.names):
-            value = self._value(shape.shapes[n])
-            first += f'(?P<key{n}>{", ?+" * bool(n)}"{re.escape(name)}": ?+){value}'
-            later += f"(?P=key{n}){value}"
+        members = list(enumerate(self._members(shape)))
+        first = "".join(f"(?P<key{n}>{key}){value}" for n, (key, value) in members)
+        later = "".join(f"(?P=key{n}){value}" for n, (_, value) in members)
         return rf"\{{{first}\}}\r?\n(?>\{{{later}\}}\r?\n)*+"
 
     def _object(self, fields: Fields) -> str:
-        pairs = (f'"{re.escape(k)}": ?+{self._value(v)}' for k, v in zip(*fields, strict=True))
-        return rf"\{{{', ?+'.join(pairs)}\}}"
+        return rf"\{{{''.join(key + value for key, value in self._members(fields))}\}}"
+
+    def _members(self, fields: Fields) -> list[tuple[str, str]]:
+        """For each, the pattern of all that comes before its value, and that of the value."""
+        return [
+            (f'{", ?+" * bool(n)}"{re.escape(name)}": ?+', self._value(shape))
+            for n, (name, shape) in enumerate(zip(*fields, strict=True))
+        ]
 
     def _value(self, shape: Shape) -> str:
         match shape:

@@ -105,10 +105,7 @@ class RawTable(Lines):
         return float(session.query(f"SELECT avg(size) FROM ({sample}) AS __s").rows[0][0] or 0)
 
     def cut(self, session: Engine, where: str, parts: int) -> list[str]:
-        """Conditions for ranges of the cursor, from the lowest on, with about as many rows each.
-
-        The last is open upwards.
-        """
+        """Conditions for ranges of the cursor, from the lowest on, with about as many rows each."""
         if parts < 2:
             return [where]
         part = f"ntile({parts}) OVER (ORDER BY {self._cursor})"
@@ -117,10 +114,7 @@ class RawTable(Lines):
             f"SELECT {self.sql.as_text('max(value)')} FROM ({tiles}) AS __parts "
             f"WHERE part < {parts} GROUP BY part ORDER BY part"
         )
-        ends = [self._literal(text) for text in dict.fromkeys(text for (text,) in found.rows)]
-        starts = [where, *(f"{self._cursor} > {end}" for end in ends)]
-        closed = zip(starts, ends, strict=False)
-        return [*(f"{start} AND {self._cursor} <= {end}" for start, end in closed), starts[-1]]
+        return self._between(where, [text for (text,) in found.rows])
 
     def first(self, session: Engine, where: str, rows: int) -> tuple[str, str | None]:
         """Conditions for about that many of the lowest rows, and for any that are above."""
@@ -131,8 +125,8 @@ class RawTable(Lines):
         highest, more = session.query(select).rows[0]
         if not more:
             return where, None
-        end = self._literal(highest)
-        return f"{where} AND {cursor} <= {end}", f"{cursor} > {end}"
+        first, rest = self._between(where, [highest])
+        return first, rest
 
     def lines(self, where: str, seen: Sequence[Table]) -> Parsed:
         return self._parsed(self._unseen_rows(where, seen))
@@ -166,6 +160,13 @@ class RawTable(Lines):
         if any(field.type == "json" for field in self._fields):  # which is cut from the line
             return self.json.parse(self.json.explode(rows, _ORIGIN), self._paths)
         return self.json.unpack(rows, _ORIGIN, self._paths)
+
+    def _between(self, where: str, bounds: Sequence[str]) -> list[str]:
+        """The last range is open upwards."""
+        ends = [self._literal(text) for text in dict.fromkeys(bounds)]
+        starts = [where, *(f"{self._cursor} > {end}" for end in ends)]
+        closed = zip(starts, ends, strict=False)
+        return [*(f"{start} AND {self._cursor} <= {end}" for start, end in closed), starts[-1]]
 
     def _floor(self) -> str:
         """Over the table: the lowest cursor that a row yet to be parsed can have."""
