@@ -89,6 +89,19 @@ def test_any_settled_file_can_be_asked_for(loaded):
     assert loaded.succeed("events", partition=keys)["events"].partitions == 4
 
 
+def test_a_patch_that_gives_one_file_a_new_key_loads_that_file(site, monkeypatch):
+    monkeypatch.setattr(unsettled, "_FEWEST_FILES", 0)
+    renamed = "SELECT * REPLACE (replace(path, '0', 'zero') AS path) FROM {{ .table }} ORDER BY uri"
+    keys = {"sql": SQL, "change_mode": "patch", "on_missing_partition": "delete"}
+    site.file_model("events", {"path": "logs/*.csv", "transform_sql": renamed}, **keys)
+    for n in range(4):
+        site.csv(f"logs/{n}.csv", "id,v", [n, 0])
+    site.succeed()
+    site.file_model("events", {"path": "logs/*.csv"}, **keys)
+    assert site.succeed()["events"].partitions == 1
+    assert site.column("events", "id") == [0, 1, 2, 3]
+
+
 def test_a_name_that_is_left_out_is_told_once(loaded):
     loaded.csv("logs/\udcff.csv", "id,v")
     loaded.file_model("events", {"path": "logs/*.csv", "end": "logs/0"}, sql=SQL)
